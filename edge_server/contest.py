@@ -18,7 +18,7 @@ from rover_models.moments import Moments
 from rover_models.network import Network
 from rover_models.scoring import Score, calibrated
 
-CLOSED_FORM = "closed form"
+CLOSED_FORM, BLEND = "closed form", "blend"
 ENOUGH_HELD_OUT = 4  # frames of a class, in the whole fleet
 SLIPPED = 0.8  # of the old classes' mIoU when they were learned
 
@@ -77,10 +77,10 @@ class Contest:
         ]
 
         def merit(model: Candidate) -> float:
-            # Held-out frames are few and share training's sites. Elsewhere the closed form holds up best.
+            # Held-out frames are few and share training's sites. Elsewhere these two hold up best.
             verdict = self.verdicts[model]
             return verdict.miou + TOLERANCE * (
-                model.name == CLOSED_FORM and len(verdict.iou) == len(self.names)
+                model.name in (CLOSED_FORM, BLEND) and len(verdict.iou) == len(self.names)
             )
 
         return max(passed, key=merit, default=None)

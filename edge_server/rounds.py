@@ -38,7 +38,7 @@ def one_round(fleet: Fleet) -> Steps[None]:
 
     def attempt() -> Steps[Contest]:
         moments = yield from _measure(fleet, weights)
-        return (yield from _score(fleet, _rivals(fleet, weights, moments, {"averaged": averaged})))
+        return (yield from _score(fleet, _rivals(fleet, weights, moments, "averaged", averaged)))
 
     result = yield from _after_teaching(attempt)
     winner = result.winner()
@@ -78,10 +78,10 @@ def recover(fleet: Fleet, cause: str, degraded: Bundle, weights: Weights) -> Ste
         if fleet.sources != measured and weights.network != fleet.weights.network:
             yield from _measure(fleet, weights)
         current = fleet.total(degraded.network, registry.sources(weights.network).values())
-        candidates = _rivals(fleet, weights, current or moments, {"RKR": restored})
+        candidates = _rivals(fleet, weights, current or moments, "RKR", restored)
         if trained:
             tuned = yield from _measure(fleet, trained[0])
-            candidates += _rivals(fleet, trained[0], tuned, {"RKR, fine-tuned": trained[1]})[:1]
+            candidates += _rivals(fleet, trained[0], tuned, "RKR, fine-tuned", trained[1])[:1]
         return (yield from _score(fleet, candidates))
 
     result = yield from _after_teaching(attempt)
@@ -271,13 +271,13 @@ def _drift(fleet: Fleet, weights: Weights, live: Network, able: Mapping[str, Hol
 
 
 def _rivals(
-    fleet: Fleet, weights: Weights, moments: Moments, trained: Mapping[str, Classifier]
+    fleet: Fleet, weights: Weights, moments: Moments, name: str, trained: Classifier
 ) -> list[Candidate]:
-    """Each trained classifier, with the closed form's rows for classes taught since; then the closed form."""
+    """The trained classifier, with the closed form's rows for classes taught since; then its rivals."""
     closed = solve(fleet.registry.network(weights.network), moments.only(fleet.taught))
-    rivals = {name: closed.keeping(classifier, classifier.keys) for name, classifier in trained.items()}
+    rivals = {name: closed.keeping(trained, trained.keys)}
     if fleet.policy.closed_form:
-        rivals[contest.CLOSED_FORM] = closed
+        rivals |= {contest.CLOSED_FORM: closed, contest.BLEND: closed.blended(rivals[name])}
     return [Candidate.of(name, fleet, weights, classifier, moments) for name, classifier in rivals.items()]
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from rover_models.frames import SIZE
 
 IMAGE = "image"
+SURROUNDINGS = "around"  # the layer, if there is one, that holds the mean of the ground around each cell
 COARSE = 16  # cells a side of the trunk's features, as the classifier reads them
 FINE = 64  # cells a side of the decoder's features
 MAX_FEATURES = 2048

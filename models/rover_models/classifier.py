@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rover_models.architecture import Architecture
+from rover_models.architecture import SURROUNDINGS, Architecture
 from rover_models.moments import Moments
 from rover_models.network import Network
 from rover_models.packing import Arrays
@@ -57,6 +57,11 @@ class Classifier:
         rows[at] = theirs - theirs.mean(0) + rows[at].mean(0)
         return self.with_rows(rows[:, :-1], rows[:, -1])
 
+    def blended(self, other: Classifier) -> Classifier:
+        """The mean of two classifiers of the same classes."""
+        other = other.only(self.keys)
+        return self.with_rows((self.weight + other.weight) / 2, (self.bias + other.bias) / 2)
+
     def arrays(self) -> Arrays:
         return {
             "weight": self.weight,
@@ -101,9 +106,11 @@ def solve(network: Network, moments: Moments) -> Classifier:
     ridge = FEW_FRAMES_RIDGE / frames * _doubts(network.architecture) * variance
     weight = np.linalg.solve(within + between + np.diag(ridge), offsets.T * shares).T
 
-    split = network.architecture.coarse_width
-    away = (network.prior["mean"] - mean)[:split]
-    projection = _telling_directions(within[:split, :split], prior[:split, :split] + np.outer(away, away))
+    split, away = network.architecture.coarse_width, network.prior["mean"] - mean
+    local = np.flatnonzero(_local(network.architecture))
+    among = np.ix_(local, local)
+    projection = np.zeros((split, DIRECTIONS), np.float16)
+    projection[local] = _telling_directions(within[among], (prior + np.outer(away, away))[among])
     return Classifier(
         moments.keys,
         (SHARPNESS * weight).astype(np.float32),
@@ -121,6 +128,13 @@ def _doubts(architecture: Architecture) -> np.ndarray:
     ]
     # The decoder's vary from cell to cell, and thin things show in them alone.
     return np.concatenate([*coarse, np.zeros(layers[architecture.fine].channels)])
+
+
+def _local(architecture: Architecture) -> np.ndarray:
+    """bool[C]: the coarse features but the surroundings. Known ground in a new setting is still known."""
+    return np.concatenate(
+        [np.full(architecture.shapes[name][0], name != SURROUNDINGS) for name in architecture.coarse]
+    )
 
 
 def _telling_directions(within: np.ndarray, world: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rover_models.architecture import COARSE, FINE, IMAGE, Architecture, Group, Layer, Op
+from rover_models.architecture import COARSE, FINE, IMAGE, SURROUNDINGS, Architecture, Group, Layer, Op
 
 
 @dataclass(frozen=True)
@@ -80,3 +80,20 @@ def deeplab(widths: Widths) -> Architecture:
     fine = table.add("decoder", "conv", both, kernel=3)
     names = tuple(layer.name for layer in (*coarse, context))
     return Architecture(layers=tuple(table.layers), coarse=names, fine=fine.name)
+
+
+def with_surroundings(architecture: Architecture) -> Architecture:
+    """The classifier also reads the last 16×16 stage, averaged over the ground around each cell.
+
+    This adds no weight. It goes before ASPP's features, so that those which a frozen trunk holds come first.
+    """
+    *stages, context = architecture.coarse
+    table = _Table()
+    table.group = "head"
+    stage = next(layer for layer in architecture.layers if layer.name == stages[-1])
+    table.add(SURROUNDINGS, "upsample", table.add("around_mean", "average", stage, size=4), size=COARSE)
+    return Architecture(
+        layers=(*architecture.layers, *table.layers),
+        coarse=(*stages, SURROUNDINGS, context),
+        fine=architecture.fine,
+    )

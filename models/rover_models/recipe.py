@@ -19,18 +19,19 @@ class Recipe(BaseModel):
     optimiser: Literal["adam", "sgd"] = Field(
         "adam", description="Adam's rates are shares of each channel's size. SGD's are absolute."
     )
-    shallow_rate: Share = Field(3e-4, description="Of the stem and the first two stages.")
-    deep_rate: Share = Field(1e-3, description="Of the later stages.")
-    head_rate: Share = Field(2e-3, description="Of ASPP and the decoder.")
-    classifier_rate: Share = Field(7e-4, description="Of the classifier, on whitened features.")
+    shallow_rate: Share = Field(1e-3, description="Of the stem and the first two stages.")
+    deep_rate: Share = Field(3e-3, description="Of the later stages.")
+    head_rate: Share = Field(3e-3, description="Of ASPP and the decoder.")
+    classifier_rate: Share = Field(2e-4, description="Of the classifier, on whitened features.")
 
     rehearsal: Amount = Field(1.0, description="λ, the weight of the exemplars' loss. 0: they are not read.")
     generators: tuple[Amount, Amount, Amount] = Field(
         (0.1, 0.3, 1.0), description="α of LSR's shallow, deep and head generators. 0 turns one off."
     )
-    logit_adjustment: Amount = Field(1.0, description="Allow for the rover's own class shares.")
+    balance: Share = Field(1.0, description="Weigh each class as the fleet does, not as the rover has it.")
+    logit_adjustment: Amount = Field(0.0, description="Allow for the rover's own class shares.")
     caution: Amount = Field(1.0, description="How much a rover slows down if it has mostly one class.")
-    replay: Amount = Field(0.3, description="Weight of features drawn from the fleet's moments.")
-    pseudo_labels: Amount = Field(0.5, description="Weight of the model's labels on unlabelled pixels.")
+    replay: Amount = Field(0.1, description="Weight of features drawn from the fleet's moments.")
+    pseudo_labels: Amount = Field(1.0, description="Weight of the model's labels on unlabelled pixels.")
     gas: Amount = Field(0.0, description="σ of GAS, the noise on the classifier.")
     pas: Amount = Field(0.5, description="Weight of PAS, on a rover where most frames have no labels.")

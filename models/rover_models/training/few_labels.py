@@ -16,7 +16,6 @@ ALIKE = 0.7  # the least cosine between a pixel's feature and its class's protot
 TEACHER_DECAY = 0.99
 MIXED = 0.8  # of the unlabelled frames
 PROTOTYPE_REPLAY = 0.02  # of PAS's weight
-_UNPAINTED = 1.5  # logits against a class, on a pixel that was left out where that class was painted
 
 
 def gas_noise(gradient: Tensor, sigma: float) -> Tensor:
@@ -66,5 +65,5 @@ def pseudo_labels(logits: Tensor, labels: Tensor) -> Tensor:
     """
     ids = torch.arange(logits.shape[1], device=logits.device)[:, None, None]
     painted = (labels[:, None] == ids).any((2, 3), keepdim=True)
-    confidence, said = ((logits - _UNPAINTED * painted).softmax(1) * ~painted).max(1)
+    confidence, said = (logits.softmax(1) * ~painted).max(1)
     return torch.where((confidence > CONFIDENT) & (labels == UNLABELLED), said, UNLABELLED)

@@ -1,6 +1,7 @@
 """The one training loop: a rover's round, pooled training and every baseline run it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import count, islice
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from rover_models.changes import Update
 from rover_models.examples import Example
 from rover_models.frames import SIZE, UNLABELLED
 from rover_models.head import active_keys
+from rover_models.network import Extractor
 from rover_models.recipe import Recipe
 from rover_models.training import few_labels, views
 from rover_models.training.lsr import Generators, Lsr
@@ -25,6 +27,7 @@ Objective = Callable[[Tensor, Activations, Tensor, Tensor], Tensor]
 
 _WARM_UP = 4  # steps; Adam's first ones follow the gradient's sign alone
 _LEAST_SHARE = 1e-3  # that logit adjustment gives a class which the rover lacks
+_MOST_WEIGHT = 50  # that balance gives a pixel of such a class
 
 T = TypeVar("T")
 
@@ -150,7 +153,7 @@ class Training:
         if self._objective:
             loss = self._objective(pixels, seen, logits, labels)
         else:
-            loss = self._cross_entropy(logits, labels, weights)
+            loss = self._cross_entropy(pixels, logits, labels, weights)
         if recipe.replay:
             loss = loss + recipe.replay * self._rows.replay(*rows)
         if teacher:
@@ -162,17 +165,33 @@ class Training:
             self._noise = few_labels.gas_noise(self._rows.weight.grad, recipe.gas)
         return {name: value.detach()[fresh:labelled] for name, value in seen.items()}
 
-    def _cross_entropy(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        recipe = self._recipe
+    def _cross_entropy(self, pixels: Tensor, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+        recipe, fleet = self._recipe, self._rows.shares
         if recipe.pseudo_labels:
-            guessed = few_labels.pseudo_labels(logits, labels)
+            guessed = few_labels.pseudo_labels(self._logits_at_start(pixels), labels)
             weights = weights + (guessed != UNLABELLED) * recipe.pseudo_labels / labels.numel()
             labels = torch.minimum(labels, guessed)
+        self._shares += labels.flatten().bincount(weights.flatten(), 256)[: len(self._keys)]
+        own = self._shares / (self._shares.sum() + 1e-9)
+        factors = (own / fleet + 1 / _MOST_WEIGHT) ** -recipe.balance
+        weights = weights * F.pad(factors, (0, 256 - len(factors)))[labels]
         if recipe.logit_adjustment:
-            self._shares += labels.flatten().bincount(weights.flatten(), 256)[: len(self._keys)]
-            own = self._shares / (self._shares.sum() + 1e-9) + _LEAST_SHARE
-            logits = logits + recipe.logit_adjustment * (own / self._rows.shares).log()[:, None, None]
+            own = own * factors / (own @ factors + 1e-9) + _LEAST_SHARE
+            logits = logits + recipe.logit_adjustment * (own / fleet).log()[:, None, None]
         return (F.cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="none") * weights).sum()
+
+    def _logits_at_start(self, pixels: Tensor) -> Tensor:
+        """From INT8, for speed. A model that labelled for itself as it trained would feed on its own errors."""
+        images = pixels.movedim(1, 3).round().byte().contiguous().cpu().numpy()
+        coarse, fine = (
+            torch.from_numpy(np.stack(each)).to(self._device).movedim(3, 1)
+            for each in zip(*map(self._extract_at_start, images), strict=True)
+        )
+        return read_out(coarse, fine, self._rows.start[:, :-1], self._rows.start[:, -1])
+
+    @cached_property
+    def _extract_at_start(self) -> Extractor:
+        return Extractor(self._bundle.network)
 
     @torch.no_grad()
     def _update(self, pixels: np.ndarray) -> Update:

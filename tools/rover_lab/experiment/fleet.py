@@ -56,7 +56,7 @@ class SimulatedFleet:
             for at in range(run.rovers)
         ]
         self.objective: Callable[[Rover, Exchange], Objective | None] = lambda rover, exchange: None
-        self._epochs, self._policy, self._device = run.epochs, policy, device
+        self._run, self._policy, self._device = run, policy, device
         self._cost, self._turn = Cost(), 0
         self._heard = max((event.id for event in self.registry.history()), default=0)
         for rover in self.rovers:
@@ -136,7 +136,7 @@ class SimulatedFleet:
         blobs = self.registry.blobs
         self._download(rover, exchange.models, exchange.weights)
         if exchange.kind == "train":
-            exchange = self._with_epochs(rover, exchange)
+            exchange = self._with_steps(rover, exchange)
             objective = self.objective(rover, exchange)
             reply = trainer.train(
                 rover.learner, blobs, exchange, device=self._device, objective=objective, name=rover.name
@@ -148,11 +148,17 @@ class SimulatedFleet:
         self._cost.sent += len(reply.model_dump_json()) + self._size(reply.blob)
         self.edge.hear(rover.name, reply)
 
-    def _with_epochs(self, rover: Rover, exchange: Exchange) -> Exchange:
-        if not self._epochs:
+    def _with_steps(self, rover: Rover, exchange: Exchange) -> Exchange:
+        """A round costs the fleet the same steps under every method, however many rovers sit it out."""
+        recipe = self._policy.recipe
+        if self._run.epochs:
+            counts = rover.store.counts()
+            steps = -(-self._run.epochs * (counts["new"] + counts["buffer"]) // recipe.batch)
+        elif exchange.recipe["exemplars_only"]:
             return exchange
-        counts = rover.store.counts()
-        steps = -(-self._epochs * (counts["new"] + counts["buffer"]) // self._policy.recipe.batch)
+        else:
+            shares = {name: exchange.steps.get(name, 1) for name in exchange.rovers}
+            steps = max(1, round(recipe.steps * len(self.rovers) * shares[rover.name] / sum(shares.values())))
         return exchange.model_copy(update={"steps": {rover.name: steps}})
 
     def _download(self, rover: Rover, models: Sequence[Model], weights: Weights) -> None:

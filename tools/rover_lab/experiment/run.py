@@ -30,7 +30,7 @@ class Distillation(Section):
 # A method is the product with some of it switched off.
 _NO_GENERATORS: dict[str, Any] = {"generators": (0, 0, 0)}
 _PUBLISHED: dict[str, Any] = _NO_GENERATORS | {
-    **dict.fromkeys(("rehearsal", "logit_adjustment", "caution", "replay", "pseudo_labels", "gas", "pas"), 0),
+    **dict.fromkeys(("rehearsal", "balance", "caution", "replay", "pseudo_labels", "gas", "pas"), 0),
     **dict.fromkeys(("closed_form", "gate", "recovery"), False),
 }
 METHODS: dict[Method, dict[str, Any]] = {

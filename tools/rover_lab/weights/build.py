@@ -22,7 +22,7 @@ from rover_models.bundle import Bundle, Lineage
 from rover_models.classes import TerrainClass, new_class
 from rover_models.classifier import solve
 from rover_models.datasets import Dataset, open_dataset
-from rover_models.deeplab import Widths, deeplab
+from rover_models.deeplab import Widths, deeplab, with_surroundings
 from rover_models.examples import examples_of
 from rover_models.files import write_atomic
 from rover_models.frames import UNLABELLED, read_frame
@@ -141,6 +141,8 @@ class Build:
 
         torch.backends.cudnn.benchmark = True
         distil(student, self._lessons(pictures, name == "mars"), self.steps, rate, after_step)
+        if name == "base":  # `mars` has learned what it needs of the surroundings from its labels
+            student.network.architecture = with_surroundings(student.network.architecture)
         return export(student.network, pictures.sample(min(self.pictures, 1024)))
 
 
