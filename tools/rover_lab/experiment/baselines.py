@@ -4,8 +4,10 @@ Both learn from the model of the task before: its pooled features, and its label
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -91,6 +93,14 @@ class Distiller:
         pod = torch.stack([pod_distance(*pair) for pair in pairs]).mean()
         classes = logits.shape[1]
         return loss.sum() / labelled + self._weights.pod * (classes / max(1, classes - len(old))) ** 0.5 * pod
+
+
+def untaught(bundle: Bundle, old: int) -> Bundle:
+    """Published methods have no closed form, so each row after the first `old` starts as their mean."""
+    assert bundle.classifier
+    rows = np.column_stack([bundle.classifier.weight, bundle.classifier.bias])
+    rows[old:] = rows[: max(old, 1)].mean(0)  # rows that are all alike say nothing
+    return replace(bundle, classifier=bundle.classifier.with_rows(rows[:, :-1], rows[:, -1]))
 
 
 def pod_distance(student: Tensor, teacher: Tensor) -> Tensor:

@@ -95,6 +95,13 @@ class SimulatedFleet:
             pass
         return self.live
 
+    def put_live(self, bundle: Bundle, reason: str) -> None:
+        """In place of the live model, whose weights it has. The round that was about to start starts from it."""
+        live = self.registry.model(self.registry.live_version)
+        self.edge.pause()
+        self.registry.add_model(bundle, reason, live.weights, live.iou)
+        self.edge.resume()
+
     def _edge_turn(self) -> bool:
         """Whether the plan has changed."""
         self._turn += 1

@@ -29,17 +29,16 @@ class Distillation(Section):
 
 # A method is the product with some of it switched off.
 _NO_GENERATORS: dict[str, Any] = {"generators": (0, 0, 0)}
-_PUBLISHED: dict[str, Any] = _NO_GENERATORS | {
+_WITHOUT_OURS: dict[str, Any] = _NO_GENERATORS | {
     **dict.fromkeys(("rehearsal", "balance", "caution", "replay", "pseudo_labels", "gas", "pas"), 0),
     **dict.fromkeys(("closed_form", "gate", "recovery"), False),
 }
+PUBLISHED: tuple[Method, ...] = ("finetune", "plop", "fbl")
 METHODS: dict[Method, dict[str, Any]] = {
     "lsr": {},
     "closed-form": {"min_rounds": 0, "max_rounds": 0},
     "uniform": _NO_GENERATORS,
-    "finetune": _PUBLISHED,
-    "plop": _PUBLISHED,
-    "fbl": _PUBLISHED,
+    **dict.fromkeys(PUBLISHED, _WITHOUT_OURS),
     "joint": {},
 }
 PRESETS: dict[str, dict[str, Any]] = {

@@ -5,10 +5,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from rover_agent.labelling import add_labels
-from rover_lab.experiment.baselines import Distiller
+from rover_lab.experiment.baselines import Distiller, untaught
 from rover_lab.experiment.data import iou_on, spaced
 from rover_lab.experiment.fleet import SimulatedFleet
 from rover_lab.experiment.result import Outcome, Round, forgetting, miou
+from rover_lab.experiment.run import PUBLISHED
 from rover_lab.experiment.setup import FINAL, Setup
 from rover_lab.schedule import Task, site_of, split
 from rover_models.bundle import load_bundle
@@ -36,6 +37,8 @@ def learn_tasks(setup: Setup) -> Outcome:
                 fleet.objective = Distiller(teacher, fleet, run, setup.device).objective
             seen, iou = None, {}
             for event, cost in fleet.learn():
+                if event.kind == "teach" and run.method in PUBLISHED and not policy.closed_form:
+                    fleet.put_live(untaught(fleet.live, task.classes[0]), "New rows start untaught")
                 if fleet.live.digest != seen:
                     seen, iou = fleet.live.digest, iou_on(curve, fleet.live, known)
                 candidates = {each.name: round(each.miou, 2) for each in event.candidates}
