@@ -181,7 +181,7 @@ class Training:
         return (F.cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="none") * weights).sum()
 
     def _logits_at_start(self, pixels: Tensor) -> Tensor:
-        """From INT8, for speed. A model that labelled for itself as it trained would feed on its own errors."""
+        """From INT8, for speed. A model that labelled as it trained would feed on its own errors."""
         images = pixels.movedim(1, 3).round().byte().contiguous().cpu().numpy()
         coarse, fine = (
             torch.from_numpy(np.stack(each)).to(self._device).movedim(3, 1)

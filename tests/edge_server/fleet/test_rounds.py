@@ -37,6 +37,7 @@ def test_the_fleet_rests_after_three_rounds_without_gain(training):
         "live",
         "averaged",
         "closed form",
+        "blend",
     ]
     assert (fleet.rover_status("a")["new"], fleet.rover_status("a")["buffer"]) == (0, 2)
 

@@ -93,7 +93,13 @@ def test_the_baselines_each_learn_their_own_way_and_are_never_refused(drawn_root
         result = learn(drawn_root, tmp_path / method, f"method={method} rovers=1 frames=8")
         assert {each.winner for each in result.rounds if each.kind == "round"} == {"averaged"}
         networks.add(load_bundle(tmp_path / method / "final.rover").network.digest)
+        assert result.rounds[0].iou["bedrock"] * result.rounds[0].iou["soil"] == 0  # no closed form yet
     assert len(networks) == 3
+
+
+def test_rovers_that_sit_a_round_out_leave_their_steps_to_the_others(drawn_root, tmp_path):
+    result = learn(drawn_root, tmp_path, "method=finetune beta=0.0001")
+    assert [each.steps for each in result.rounds if each.kind == "round"] == [4, 4]
 
 
 def test_the_closed_form_takes_no_step_and_joint_takes_all_of_them_at_once(drawn_root, tmp_path):

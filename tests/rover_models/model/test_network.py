@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rover_lab.weights.build import TRUNKS
+from rover_models.architecture import SURROUNDINGS
 from rover_models.bundle import MAGIC, SHIPPED, Bundle, load_bundle
 from rover_models.datasets import open_dataset
-from rover_models.deeplab import deeplab
+from rover_models.deeplab import deeplab, with_surroundings
 from rover_models.examples import Example
 from rover_models.graph import int8_graph
 from rover_models.network import Extractor, Features
@@ -49,7 +50,7 @@ def test_no_convolution_runs_in_float(base, tmp_path):
 @pytest.mark.parametrize("trunk", TRUNKS)
 def test_torch_and_both_graphs_compute_the_same_network(trunk, drawn):
     torch.manual_seed(0)
-    images, model = [each.image for each in drawn[:4]], DeepLab(deeplab(TRUNKS[trunk]))
+    images, model = [each.image for each in drawn[:4]], DeepLab(with_surroundings(deeplab(TRUNKS[trunk])))
     with torch.no_grad():
         for norm in model.norms.values():
             norm.momentum = None
@@ -74,6 +75,15 @@ def test_base_tells_equally_bright_surfaces_apart_by_hue(teach):
 
     bundle = teach([view() for _ in range(5)])
     assert score([bundle], [view() for _ in range(5)], tuple(colours), False)[0].miou() > 90
+
+
+def test_the_surroundings_sway_the_class_but_never_make_ground_unknown(taught):
+    architecture = taught.network.architecture
+    assert architecture == with_surroundings(deeplab(TRUNKS["resnet18"]))
+    layers = np.repeat(architecture.coarse, [architecture.shapes[name][0] for name in architecture.coarse])
+    around = np.flatnonzero(layers == SURROUNDINGS)
+    assert taught.classifier.weight[:, around].any()
+    assert set(layers[taught.classifier.projection.any(1)]) == set(architecture.coarse) - {SURROUNDINGS}
 
 
 def test_mars_keeps_its_accuracy_and_int8_costs_under_half_a_point(shared_data):

@@ -12,6 +12,7 @@ from rover_models.scoring import score
 from rover_models.training import few_labels
 from rover_models.training.local import Training, train_round
 from rover_models.training.lsr import Generators
+from rover_models.training.model import as_pixels
 
 
 def train(bundle, new, exemplars=(), unlabelled=(), generators=None, seed=0, **recipe):
@@ -58,7 +59,7 @@ def test_lsr_starts_as_plain_rehearsal_and_its_generators_learn_and_persist(taug
     assert (rows(steps=1, generators=learned) != rows(steps=1)).any()
 
 
-@pytest.mark.parametrize("part", ["gas", "pas", "pseudo_labels", "replay", "logit_adjustment"])
+@pytest.mark.parametrize("part", ["gas", "pas", "pseudo_labels", "replay", "balance", "logit_adjustment"])
 def test_each_part_of_the_recipe_has_an_effect(taught, drawn, part):
     one_class = [replace(each, mask=np.where(each.mask == 0, 0, 255).astype(np.uint8)) for each in drawn]
     images = [each.image for each in drawn]
@@ -102,6 +103,16 @@ def test_pseudo_labels_leave_painted_pixels_and_painted_classes_alone():
     logits = torch.tensor([[9.0, 0, 0, 0], [0, 9, 9, 0.1], [0, 0, 0, 0]]).view(1, 3, 1, 4)
     labels = torch.tensor([255, 255, 0, 255]).view(1, 1, 4)
     assert few_labels.pseudo_labels(logits, labels).flatten().tolist() == [255, 1, 255, 255]
+
+
+def test_pseudo_labels_come_from_the_model_that_the_round_began_with(taught, drawn):
+    training = Training(taught, Recipe(steps=3, classifier_rate=0.05))
+    pixels = as_pixels([drawn[0].image])
+    before = training._logits_at_start(pixels)
+    assert training.run(drawn, (), (), lambda: None).rows.any()
+    assert torch.equal(training._logits_at_start(pixels), before)
+    truth = torch.from_numpy(drawn[0].ids(taught.classifier.keys)[2::4, 2::4])
+    assert (before[0].argmax(0) == truth)[truth != 255].float().mean() > 0.8
 
 
 def test_gas_spares_the_weights_that_the_gradient_depends_on():

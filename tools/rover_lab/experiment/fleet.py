@@ -96,7 +96,7 @@ class SimulatedFleet:
         return self.live
 
     def put_live(self, bundle: Bundle, reason: str) -> None:
-        """In place of the live model, whose weights it has. The round that was about to start starts from it."""
+        """In place of the live model, whose weights it has. The next round starts from it."""
         live = self.registry.model(self.registry.live_version)
         self.edge.pause()
         self.registry.add_model(bundle, reason, live.weights, live.iou)
