@@ -32,6 +32,8 @@ _NO_GENERATORS: dict[str, Any] = {"generators": (0, 0, 0)}
 _WITHOUT_OURS: dict[str, Any] = _NO_GENERATORS | {
     **dict.fromkeys(("rehearsal", "balance", "caution", "replay", "pseudo_labels", "gas", "pas"), 0),
     **dict.fromkeys(("closed_form", "gate", "recovery"), False),
+    # The best for FBL on val. Its new rows start from nothing, and so need a higher rate than ours.
+    **{"shallow_rate": 3e-4, "deep_rate": 1e-3, "head_rate": 2e-3, "classifier_rate": 5e-3},
 }
 PUBLISHED: tuple[Method, ...] = ("finetune", "plop", "fbl")
 METHODS: dict[Method, dict[str, Any]] = {

@@ -1,7 +1,7 @@
 """Every study, as lines of settings. A bar separates values that each get a run."""
 
 SEEDS = "seed=42|82|132"
-WITH_OURS = "closed_form=true gate=true recovery=true"
+WITH_OURS = "closed_form=true gate=true recovery=true classifier_rate=0.0002"
 AVERAGED_ONLY = "closed_form=false gate=false recovery=false"
 LAYERS = f"trial=layers method=uniform {AVERAGED_ONLY}"
 WAYS = ("rkr", "closed-form", "head", "lora", "retrain")
