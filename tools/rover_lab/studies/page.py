@@ -17,7 +17,7 @@ from rover_models.architecture import Group
 from rover_models.files import write_atomic
 
 PLACE = re.compile(r"(<!-- results: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
-CONDITIONS = ("schedule", "rovers", "beta", "buffers", "sites", "labels", "absent", "paper")
+CONDITIONS = ("schedule", "rovers", "beta", "buffers", "sites", "labels", "absent")
 WAYS = dict(
     zip(lines.WAYS, ("RKR", "Closed form alone", "Head fine-tuning", "LoRA", "Retraining"), strict=True)
 )
