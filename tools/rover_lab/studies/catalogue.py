@@ -48,7 +48,7 @@ FLEETS: dict[str, dict[str, str]] = {
         "Without the head's": "generators=0.1,0.3,0",
         "None": "method=uniform",
         "All three; no closed form, gate or recovery": AVERAGED_ONLY,
-        "None; no closed form, gate or recovery": f"method=uniform {AVERAGED_ONLY}",
+        "None; no closed form, gate or recovery": LAYERS,
     },
     "schedule": {"2-1, four rovers, β = 0.1, buffers of 50": "method=lsr", "1-1-1-1": "schedule=1-1-1-1"},
     "rovers": {"30 rovers": "rovers=30"},
