@@ -40,6 +40,8 @@ def plot_methods(results: Mapping[str, Result], file: Path) -> None:
         axes.plot([miou(each.iou) for each in _without_recovery(result.rounds)], marker=".", label=label)
     axes.set_ylabel("mIoU on a sample of val")
     _mark_tasks(axes, _without_recovery(next(iter(results.values())).rounds))
+    figure.set_figwidth(9.5)
+    axes.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     figure.savefig(file)
 
 

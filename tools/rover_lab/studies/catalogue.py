@@ -39,6 +39,7 @@ FLEETS: dict[str, dict[str, str]] = {
         "`plop`": "method=plop",
         "`finetune`": "method=finetune",
         "`fbl` with our closed form, gate and recovery": f"method=fbl {WITH_OURS}",
+        "`plop` with the same": f"method=plop {WITH_OURS}",
         "`joint`": "method=joint",
     },
     "generators": {
